@@ -19,7 +19,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CHIPWISE_HOME"] = folder
         chipwise.bench(device="cpu", out=f"{folder}/kernels.json")
-        chip, errors = chipwise.calibrate(f"{folder}/kernels.json").profile.new_chips[0], []
+        calibration = chipwise.calibrate(f"{folder}/kernels.json")
+        for warning in calibration.warnings:
+            print(f"Warning: {warning}")
+        chip, errors = calibration.profile.new_chips[0], []
         for name in ("resnet", "bert", "gpt2"):
             for mode, batches in (("infer", "1,8"), ("train", "4")):
                 timed = chipwise.bench(f"{MODELS}:{name}", device="cpu", chip=chip, mode=mode, batch=batches)

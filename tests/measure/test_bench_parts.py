@@ -129,6 +129,20 @@ def test_shapes_grow_with_the_device_and_faults_cost_only_their_case(rate, side,
     whys = [item.why for item in progress.skipped]
     assert ["emulates" in whys[0], whys[1], set(whys[2:])] == [True, "KeyError: 'int8'", {"out of memory"}]
     assert not progress.planned
+    assert not progress.warnings
+
+
+def test_a_device_that_slows_down_during_the_run_is_reported(journal, monkeypatch):
+    class Shared(Simulated):
+        def kernel(self, case, cache_bytes):
+            if case["kind"] == "convolution":
+                self.rate = 4e14
+            return super().kernel(case, cache_bytes)
+
+    monkeypatch.setattr(kernels, "clock_of", lambda work: work)
+    kernels.bench_kernels(Shared(8e14), 50 * MIB, Meter(), True, journal)
+    (warning,) = journal.read().warnings
+    assert "from 1.4 to 2.8 ms" in warning  # 2 x 8192^3 FLOPs at each rate
 
 
 def test_a_quick_run_still_reads_power_under_full_load(journal, monkeypatch):

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import numpy as np
+
 from chipwise.measure.bench import host
 from chipwise.measure.bench.backend import Backend, out_of_memory
 from chipwise.measure.bench.cases import LARGEST_SIDE, SMALLEST_SIDE, kernel_cases, label, matmul
@@ -15,6 +17,7 @@ BUSY_US = 4000  # a product that takes this long runs at the device's full rate
 EMULATED = 1.5  # hardware for a narrower format is never this much slower than that for fp32
 SLOW_US = 2000  # below this, a product's time may be mostly that of launching it
 UNKNOWN_MEMORY_BYTES = 2**33
+CONTROL_EVERY, UNSTEADY = 3, 1.3  # one product is timed again after so many cases, and may vary by this factor
 
 
 def bench_kernels(backend: Backend, cache_bytes: int, meter: Meter, quick: bool, journal: Journal) -> None:
@@ -35,7 +38,10 @@ def bench_kernels(backend: Backend, cache_bytes: int, meter: Meter, quick: bool,
     memory_bytes = host.free_bytes() if device.kind == "cpu" else device.memory_bytes or UNKNOWN_MEMORY_BYTES
     cases = kernel_cases(precisions, side, cache_bytes, memory_bytes, quick)
     journal.plan([label(case) for case in cases])
-    for case in cases:
+    control, control_us = clock_of(backend.kernel(matmul(backend.precisions[0], side, side, side), 0)), []
+    for n, case in enumerate(cases):
+        if n % CONTROL_EVERY == 0:
+            control_us.append(measure(control, PROBE)["low_us"])
         effort = QUICK if quick else FULL
         if meter.joules and (not quick or case in _heaviest(cases, side)):
             effort = Effort(WINDOW_S, effort.runs)
@@ -43,6 +49,12 @@ def bench_kernels(backend: Backend, cache_bytes: int, meter: Meter, quick: bool,
             journal.record(label(case), case | measure(clock_of(backend.kernel(case, cache_bytes)), effort, meter))
         except Exception as error:  # One kernel that a device lacks must not cost the rest.
             journal.skip(label(case), reason(error))
+    fast_us, slow_us = np.percentile(control_us, [10, 90])
+    if slow_us > UNSTEADY * fast_us:  # A virtual machine cannot see the neighbours that cause this.
+        journal.warn(
+            f"One product took from {fast_us / 1e3:.1f} to {slow_us / 1e3:.1f} ms in the course of the run, so the "
+            "device is shared or throttled. Calibrating with this can be as far out. Run it again."
+        )
 
 
 def _fault(precision: str, largest: int, probe_us: Callable[[str, int], float]) -> str | None:

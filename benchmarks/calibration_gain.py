@@ -10,12 +10,12 @@ import random
 from statistics import median
 
 from chipwise.catalog.chips import find_chip
-from chipwise.evidence.constants import BASE, fitted_values
+from chipwise.evidence.constants import BASE
 from chipwise.evidence.profiles import Profile, using
 from chipwise.evidence.runs import Row, published
 from chipwise.measure.calibrate.fitting import fitted
 from chipwise.measure.calibrate.sources import Found
-from chipwise.measure.fit import values_without_each_table
+from chipwise.measure.fit import values_without_each
 from chipwise.measure.scoring import Score, score_row
 
 DRAWS = 3
@@ -43,8 +43,7 @@ def one_draw(task: str, rows: list[Row], seed: int) -> tuple[float, float, float
 def main() -> None:
     results = []
     for task in ("training", "serving", "step"):
-        given = {owner: own for owner, own in fitted_values().items() if not owner.startswith(task)}
-        for table, values in values_without_each_table(task, given).items():
+        for table, values in values_without_each(task, lambda row: row["group"]).items():
             rows = [row for row in published(task) if row["group"] == table]
             if len(rows) < 5:
                 continue

@@ -15,7 +15,7 @@ import numpy as np
 from chipwise.arrays import Array
 from chipwise.catalog.chips import shipped_chips
 from chipwise.catalog.stacks import Task
-from chipwise.evidence.constants import STAGES, Values
+from chipwise.evidence.constants import STAGES, Values, fitted_values
 from chipwise.evidence.distance import case_of, distances, kernel_distance
 from chipwise.evidence.runs import DATA, METRICS, Row, published, scored_rows, timed_whole_chip
 from chipwise.evidence.spread import deviation, expected_slowdown
@@ -50,13 +50,14 @@ def _left_out_with(stage: str) -> dict[str, Callable[[Row], str]]:
     )
 
 
-def values_without_each_table(stage: str, given: Values) -> dict[str, Values]:
-    """For experiments on runs that the constants have not seen."""
+def values_without_each(stage: str, label: Callable[[Row], str]) -> dict[str, Values]:
+    """For each label, the constants fitted without its rows: for experiments on runs that they have not seen."""
+    given = {owner: own for owner, own in fitted_values().items() if not owner.startswith(stage)}
     seen = observations(stage, given)
-    unknowns, tables = unknowns_for(stage, seen), sorted({o.row["group"] for o in seen})
-    subsets = np.array([[o.row["group"] != name for o in seen] for name in tables])
+    unknowns, names = unknowns_for(stage, seen), sorted({label(o.row) for o in seen})
+    subsets = np.array([[label(o.row) != name for o in seen] for name in names])
     logs, free = solve(seen, unknowns, given, subsets, NOISES.get(stage, NOISE))
-    return {name: rounded_values(given, unknowns, *fit) for name, *fit in zip(tables, logs, free, strict=True)}
+    return {name: rounded_values(given, unknowns, *fit) for name, *fit in zip(names, logs, free, strict=True)}
 
 
 def fit_stage(stage: str, given: Values) -> tuple[Values, dict[str, list[Prediction]]]:

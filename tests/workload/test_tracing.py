@@ -18,6 +18,7 @@ import chipwise
 from chipwise.workload.gradients import with_backward
 from chipwise.workload.load import load_model, load_network
 from chipwise.workload.tracing import from_jax, from_onnx, from_torch
+from chipwise.workload.tracing.doubts import doubts
 from chipwise.workload.user_code import Built
 
 
@@ -383,3 +384,101 @@ def test_parameters_that_are_one_bare_array_get_a_warning(tmp_path):
     code = "from jax.numpy import ones\ndef build(): return (lambda w, x: x @ w), (ones((64, 64)), ones((8, 64)))"
     (tmp_path / "one.py").write_text(code)
     assert "put it in a dict" in " ".join(chipwise.describe(f"{tmp_path}/one.py:build").warnings)
+
+
+def routed(self, x):
+    chosen = x.sum(1) > 0
+    if chosen.any():
+        x = self.first(x)
+    return self.second(x)
+
+
+def trimmed(self, x):
+    return self.second(self.first(x[:, : int((x > 0).sum(1).max())]))
+
+
+def asserted(self, x):
+    assert (x >= 0).all()
+    assert x.isfinite().all()
+    return self.second(self.first(x))
+
+
+def settling(self, x):
+    x = self.first(x)
+    while (x > 1).any():
+        x = self.second(x)
+    return x
+
+
+@pytest.mark.parametrize(
+    ("forward", "layers", "warned"), [(routed, 2, True), (trimmed, 2, True), (asserted, 2, False), (settling, 1, False)]
+)
+def test_a_value_that_the_model_reads_does_not_drop_its_work(forward, layers, warned):
+    with torch.device("meta"):
+        network = traced(Lambda(forward), torch.zeros(2, 20, 8))
+    assert network.flops == layers * 2 * 20 * 8 * 8
+    assert any("gives the most work" in warning for warning in network.warnings) == warned
+    assert "line" in " ".join(network.notes + network.warnings)
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_packed_sequences_are_taken_at_full_length(batch_first):
+    class Tagger(nn.LSTM):
+        def forward(self, x, lengths):
+            packed = nn.utils.rnn.pack_padded_sequence(x, lengths.cpu(), batch_first, enforce_sorted=False)
+            return nn.utils.rnn.pad_packed_sequence(super().forward(packed)[0], batch_first)[0]
+
+    with torch.device("meta"):
+        network = traced(Tagger(16, 32), torch.zeros((3, 50, 16) if batch_first else (50, 3, 16)), ids(3))
+    assert (network.batch, network.flops) == (3, 2 * 50 * 4 * 32 * (16 + 32))
+    assert with_backward(network).flops > 2 * network.flops
+
+
+def test_weights_under_no_grad_have_no_optimizer_state():
+    with torch.device("meta"):
+        network = traced(Lambda(no_grad_first), torch.zeros(2, 8))
+    assert sum(tensor.values for tensor in network.tensors if tensor.role == "weight" and tensor.learns) == 8 * 8 + 8
+
+
+@pytest.mark.parametrize(
+    ("forward", "shape", "says"),
+    [
+        (lambda self, x: self.first(x) @ self.second(x).T, (4, 8), "square of the batch"),
+        (lambda self, x: self.first(x) @ self.second(x).T, (1, 8), "square of the batch"),
+        (lambda self, x: self.first(x) @ self.second(x).mT, (4, 4, 8), ""),
+        (lambda self, x: self.first(x), (4, 8), "72 of its 144 parameters took no part"),
+    ],
+)
+def test_a_trace_that_may_mislead_says_so(forward, shape, says):
+    with torch.device("meta"):
+        found = doubts(traced(Lambda(forward), torch.zeros(shape)))
+    assert [says in text for text in found] == [True] * bool(says)
+
+
+def test_a_list_of_images_is_not_silently_a_batch_of_three():
+    with torch.device("meta"):
+        network = traced(Lambda(lambda self, x: self.first(x[0][..., :8])), [torch.zeros(3, 32, 32)] * 2)
+    assert "list of images" in network.warnings[0]
+
+
+@pytest.mark.parametrize("before", [jax.random.PRNGKey(0), jax.random.key(0), {"mean": shaped(8)}])
+def test_a_key_or_a_running_statistic_is_not_the_batch(before):
+    network = jax_traced(lambda w, _, x: layer(x, w["one"]), {"one": shaped(8, 8)}, before, shaped(32, 8))
+    assert (network.batch, network.flops) == (32, 2 * 8 * 8)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size"), [(["steps", "batch_size", 16], 50), ([50, "batch", 16], None), ([50, 3, 16], None)]
+)
+def test_an_onnx_batch_need_not_come_first(tmp_path, shape, size):
+    nodes, weights = (
+        [helper.make_node("LSTM", ["x", "w", "r"], ["y"], hidden_size=32)],
+        {"w": (1, 128, 16), "r": (1, 128, 32)},
+    )
+    network = from_onnx.read(onnx_file(tmp_path / "m.onnx", nodes, {"x": shape}, weights), size)
+    assert network.flops == 2 * 50 * 4 * 32 * (16 + 32)
+
+
+def test_lazy_layers_get_their_sizes(tmp_path):
+    (tmp_path / "m.py").write_text("import torch\ndef build(): return torch.nn.LazyLinear(8), (torch.ones(2, 100),)")
+    assert chipwise.describe(f"{tmp_path}/m.py:build").total_params == 808

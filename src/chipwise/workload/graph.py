@@ -259,6 +259,16 @@ class Builder:
             self.append(Node("map", "recurrent gates", reads, (output.part(batch * width),), flops=10))
         return output
 
+    def freeze_unreached(self, outputs: Iterable[Access]) -> None:
+        """A weight that no gradient reaches, such as one under no_grad, has no optimizer state and no update."""
+        reached = {output.tensor for output in outputs}
+        for node in reversed(self.nodes):
+            if any(write.tensor in reached and self.learns(write) for write in node.writes):
+                reached.update(read.tensor for read in node.reads)
+        for place, tensor in enumerate(self.tensors):
+            if tensor.role == "weight" and place not in reached:
+                self.tensors[place] = tensor._replace(learns=False)
+
     def finish(self, name: str, batch: int, outputs: Iterable[Access], sample: str, **more: Any) -> Network:
         network = Network(name, batch, tuple(self.tensors), tuple(self.nodes), tuple(outputs), sample, **more)
         return replace(network, notes=tuple(dict.fromkeys(self.notes)), warnings=tuple(dict.fromkeys(self.warnings)))

@@ -189,9 +189,19 @@ def _settled(built: Built) -> Built:
     while records := {type(leaf) for leaf in tree.tree_leaves((built.args, built.kwargs)) if _is_record(leaf)}:
         for record in records:  # so that the tensors in a batch that is a dataclass are found
             tree.register_dataclass(record)
+    if any(map(torch.nn.parameter.is_lazy, model.parameters())):
+        _shape_lazy_layers(model, built)
     tensors = [*model.parameters(), *model.buffers(), *tree.tree_leaves((built.args, built.kwargs))]
     built = replace(built, model=model)
     return on_meta(built) if any(isinstance(tensor, torch.Tensor) and tensor.is_meta for tensor in tensors) else built
+
+
+def _shape_lazy_layers(model: Any, built: Built) -> None:
+    try:
+        with sys.modules["torch"].no_grad():
+            model(*built.args, **built.kwargs)
+    except Exception as error:
+        raise user_error(error, "The first call, which gives lazy layers their sizes,") from error
 
 
 def _is_record(value: Any) -> bool:

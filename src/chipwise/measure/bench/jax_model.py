@@ -14,7 +14,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, jaxprs_in_params
 from chipwise.errors import InputError
 from chipwise.measure.bench.jax_backend import DTYPES, MATMUL_PRECISIONS, JaxBackend
 from chipwise.measure.bench.timing import Work
-from chipwise.workload.tracing.shapes import batch_of
+from chipwise.workload.tracing.shapes import batch_axis, batch_of
 from chipwise.workload.user_code import Built
 
 LEARNING_RATE = 1e-6  # so small that the weights stay sane under a made-up loss
@@ -33,7 +33,7 @@ def _inputs(built: Built) -> tuple[Any, ...]:
 
 
 def example_batch(built: Built) -> int:
-    return batch_of([leaf.shape for leaf in jax.tree.leaves(_inputs(built)) if _is_array(leaf)])
+    return batch_of(list(filter(_is_array, jax.tree.leaves(_inputs(built)))))
 
 
 def prepare(backend: JaxBackend, built: Built, training: bool, precision: str, compile: bool) -> Callable[[int], Work]:
@@ -48,7 +48,7 @@ def prepare(backend: JaxBackend, built: Built, training: bool, precision: str, c
         return leaf.astype(dtype) if _is_floating(leaf) else leaf
 
     def resized(batch: int, leaf: Any) -> Any:
-        return leaf[np.arange(batch) % example] if _is_array(leaf) and leaf.shape[:1] == (example,) else leaf
+        return leaf[np.arange(batch) % example] if _is_array(leaf) and batch_axis([leaf]) == example else leaf
 
     def work(batch: int) -> Work:
         args, kwargs = jax.tree.map(partial(resized, batch), _inputs(built))

@@ -23,7 +23,7 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 
 def example_batch(built: Built) -> int:
-    return batch_of([tensor.shape for tensor in _tensors((built.args, built.kwargs))])
+    return batch_of(_tensors((built.args, built.kwargs)))
 
 
 def prepare(

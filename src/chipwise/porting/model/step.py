@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from chipwise.units import counted
+from chipwise.workload.tracing.shapes import batch_axis
 
 AXIS = "devices"
 SMALLEST_SHARDED = 2**16  # elements: below this, a gather costs more than the copies do
@@ -35,7 +36,7 @@ class Program:
 
 
 def batch_of(inputs: Arrays) -> int:
-    return next((int(array.shape[0]) for array in inputs.values() if array.shape), 1)
+    return batch_axis(list(inputs.values())) or 1
 
 
 def is_floating(array: Any) -> bool:

@@ -1,6 +1,7 @@
 """Reads a user's PyTorch module, JAX function or ONNX file as a network, in a child process."""
 
 import os
+from dataclasses import replace
 from functools import lru_cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ from chipwise.child import run_limited
 from chipwise.errors import InputError, shown
 from chipwise.units import GIB
 from chipwise.workload.graph import Mode, Network, from_plain
+from chipwise.workload.tracing.doubts import doubts
 from chipwise.workload.user_code import is_code, load_build, split_source, user_error
 
 TIME_LIMIT_S = 300
@@ -53,4 +55,4 @@ def trace_here(source: str, mode: Mode, size: int | None = None) -> dict[str, An
         network = import_module(f"{__name__}.from_onnx").read(Path(source), size)
     if not any(access.batched for node in network.nodes for access in node.reads):
         raise InputError(f"{name} computes nothing from its inputs. Give example inputs with a batch as first axis.")
-    return dict(vars(network))
+    return dict(vars(replace(network, warnings=(*network.warnings, *doubts(network)))))

@@ -8,7 +8,7 @@ import jax
 from jax.extend.core import Literal
 
 from chipwise.workload.graph import Access, Builder, Network, Node, Product, Tensor
-from chipwise.workload.tracing.shapes import batch_of, convolution_shape, sample_text
+from chipwise.workload.tracing.shapes import batch_axis, batch_of, convolution_shape, sample_text
 from chipwise.workload.tracing.vocabulary import JAX, JAX_VIEWS, Sort
 from chipwise.workload.user_code import Built
 
@@ -27,19 +27,19 @@ def trace(name: str, built: Built, training: bool) -> Network:
     closed, reader = jax.make_jaxpr(call)(*(leaves[place] for place in places)), _Reader()
     weights = sum(place < len(jax.tree.leaves(built.args[0])) for place in places) if built.takes_params else 0
     avals = [variable.aval for variable in closed.jaxpr.invars]
-    shapes = [tuple(aval.shape) for aval in avals[weights:]]
-    batch, graph = batch_of(shapes), reader.graph
+    batch, graph = batch_of(avals[weights:]), reader.graph
     inputs = [graph.weight(_values(aval)) for aval in avals[:weights]] + [
-        graph.input(_values(aval), _item_bytes(aval))._replace(batched=shape[:1] == (batch,))
-        for aval, shape in zip(avals[weights:], shapes, strict=True)
+        graph.input(_values(aval), _item_bytes(aval))._replace(batched=batch_axis([aval]) == batch)
+        for aval in avals[weights:]
     ]
     # With no argument for parameters, they are the floating arrays that the function closes over.
     outputs = reader.run(closed, inputs, closure_learns=not weights)
-    if not built.takes_params and len({shape[0] for shape in shapes if shape}) > 1:
+    if not built.takes_params and {batch_axis([aval]) for aval in avals} - {batch, None}:
         graph.warnings.append(
             f"The inputs' first axes differ, and {batch:,} was taken as the batch. If the first input is the"
             " parameters, put it in a dict or a tuple."
         )
+    shapes = [aval.shape for aval in avals[weights:] if batch_axis([aval]) == batch]
     return graph.finish(name, batch, outputs, sample_text(shapes, batch))
 
 

@@ -1,5 +1,6 @@
 """Reads an ONNX file. Its weights are never loaded from other files, and none of its ops on them is run."""
 
+import re
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
 from contextlib import suppress
@@ -16,11 +17,12 @@ from onnx.reference import ReferenceEvaluator
 from chipwise.arrays import Array
 from chipwise.errors import InputError, shown
 from chipwise.workload.graph import Access, Builder, Network, Node, Product, Scores, Tensor
-from chipwise.workload.tracing.shapes import batch_of, convolution_shape, matmul_shape, sample_text
+from chipwise.workload.tracing.shapes import convolution_shape, matmul_shape, sample_text
 from chipwise.workload.tracing.vocabulary import ONNX, ONNX_VIEWS, Sort
 
 MOST_KNOWN_VALUES = 64  # tensors up to this size are worked out, since exporters compute shapes from them
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+_BATCH_NAME = re.compile(r"(?i).*batch.*|bsz?|b")
 _STORED_WEIGHTS = (*_FLOATS, TensorProto.INT8, TensorProto.UINT8, TensorProto.INT4, TensorProto.UINT4)
 
 
@@ -45,16 +47,20 @@ def read(path: Path, size: int | None) -> Network:
     inputs = [info for info in model.graph.input if info.name not in stored]
     if not model.graph.node or not inputs:
         raise InputError(f"{path} is not an ONNX model with inputs and ops. Export it again.")
-    reader, scope = _Reader(model), dict[str, Value]()
-    shapes = [_input_shape(info, size) for info in inputs]
-    batch = batch_of(shapes)
-    for info, shape in zip(inputs, shapes, strict=True):
-        kind = info.type.tensor_type.elem_type
-        access = reader.graph.input(prod(shape), _item_bytes(kind))._replace(batched=shape[:1] == (batch,))
-        scope[info.name] = Value(shape, kind, access)
+    axes = list(map(_batch_axis, inputs))
+    shapes = [_input_shape(info, axis, size) for info, axis in zip(inputs, axes, strict=True)]
+    batch = next((shape[axis] for shape, axis in zip(shapes, axes, strict=True) if shape), None)
+    if not batch:
+        raise InputError(f"No input of {path} has a batch axis. Export it with one.")
+    reader, scope = _Reader(model, shapes[0], batch), dict[str, Value]()
+    for info, shape, axis in zip(inputs, shapes, axes, strict=True):
+        kind, batched = info.type.tensor_type.elem_type, shape[axis : axis + 1] == (batch,)
+        scope[info.name] = Value(
+            shape, kind, reader.graph.input(prod(shape), _item_bytes(kind))._replace(batched=batched)
+        )
     outputs = [value.access for value in reader.run(model.graph, scope)]
     reader.graph.notes += _notes(model.graph)
-    return reader.graph.finish(path.name, batch, outputs, sample_text(shapes, batch), size=size)
+    return reader.graph.finish(path.name, reader.batch, outputs, sample_text(shapes, reader.batch), size=size)
 
 
 def _notes(graph: onnx.GraphProto) -> list[str]:
@@ -68,12 +74,18 @@ def _notes(graph: onnx.GraphProto) -> list[str]:
     return notes
 
 
-def _input_shape(info: onnx.ValueInfoProto, size: int | None) -> tuple[int, ...]:
-    """An open first axis is the batch, and any other open axis has the length `size`."""
+def _batch_axis(info: onnx.ValueInfoProto) -> int:
+    """The one that is named so, and else the first."""
     dims = info.type.tensor_type.shape.dim
-    if not size and (names := [dim.dim_param or "?" for dim in dims[1:] if dim.dim_value <= 0]):
+    return next((axis for axis, dim in enumerate(dims) if _BATCH_NAME.fullmatch(dim.dim_param)), 0)
+
+
+def _input_shape(info: onnx.ValueInfoProto, batch_axis: int, size: int | None) -> tuple[int, ...]:
+    """An open batch is one sample, and any other open axis has the length `size`."""
+    dims = list(enumerate(info.type.tensor_type.shape.dim))
+    if not size and (names := [d.dim_param or "?" for axis, d in dims if d.dim_value <= 0 and axis != batch_axis]):
         raise InputError(f"size: the input {shown(info.name)} leaves {', '.join(names)} open. Give its length as size.")
-    return tuple(dim.dim_value if dim.dim_value > 0 else size or 1 if axis else 1 for axis, dim in enumerate(dims))
+    return tuple(d.dim_value if d.dim_value > 0 else 1 if axis == batch_axis else size or 1 for axis, d in dims)
 
 
 def _item_bytes(kind: int) -> int:
@@ -88,8 +100,8 @@ def _fixed_shape(proto: onnx.TypeProto | None) -> tuple[int, ...] | None:
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self.graph, self.model = Builder(), model
+    def __init__(self, model: onnx.ModelProto, first_shape: tuple[int, ...], batch: int) -> None:
+        self.graph, self.model, self.first_shape, self.batch = Builder(), model, first_shape, batch
         self.opsets = {entry.domain: entry.version for entry in model.opset_import}
 
     def stored(self, tensor: TensorProto) -> Value:
@@ -208,6 +220,8 @@ class _Reader:
             return graph.attention(reads, _scores(given, inputs))
         if name in ("LSTM", "GRU", "RNN"):
             steps, batch = inputs[0].shape[1::-1] if given.get("layout") else inputs[0].shape[:2]
+            if (steps, batch) == self.first_shape[:2] and not given.get("layout"):
+                self.batch = batch
             directions, _, width = inputs[2].shape
             weights = [read.part(read.values / directions) for read in reads[1:3]]
             both = [graph.recurrent(reads[0], weights, batch, steps, width) for _ in range(directions)]

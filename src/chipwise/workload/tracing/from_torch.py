@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from math import prod
 from typing import Any
 from unittest.mock import MagicMock, patch
@@ -14,21 +15,25 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.checkpoint import CheckpointFunction
 
 from chipwise.child import is_users_file
+from chipwise.errors import InputError
 from chipwise.workload.graph import Access, Builder, Network, Node, Product, Scores, Tensor
 from chipwise.workload.placement import redirect_devices
+from chipwise.workload.tracing.guesses import Attempt, Guess, with_most_work
 from chipwise.workload.tracing.shapes import batch_of, convolution_shape, matmul_shape, sample_text
 from chipwise.workload.tracing.vocabulary import TORCH, Sort
 from chipwise.workload.user_code import Built
 
-# What stands in for a value that the model reads on the host, and that a tensor with no data does not have.
-_GUESSES = {"_local_scalar_dense": 0, "is_nonzero": False, "equal": False, "allclose": False}
+_READS_VALUE = ("_local_scalar_dense", "is_nonzero", "equal", "allclose")
 _SHAPE_FROM_DATA = ("nonzero", "masked_select")
 
 
 def trace(name: str, built: Built, training: bool) -> Network:
+    return with_most_work(partial(_trace, name, built, training))
+
+
+def _trace(name: str, built: Built, training: bool, attempt: Attempt) -> Network:
     module, inputs = built.model.train(training), _tensors((built.args, built.kwargs))
-    shapes = [tuple(tensor.shape) for tensor in inputs]
-    recorder = _Recorder(shapes, training)
+    recorder = _Recorder(inputs, attempt)
     for parameter in module.parameters():
         recorder.bind(parameter, recorder.graph.weight(parameter.numel(), parameter.requires_grad))
     for tensor in inputs:
@@ -41,8 +46,21 @@ def trace(name: str, built: Built, training: bool) -> Network:
     # so that it can tell what the model puts under no_grad.
     with torch.inference_mode(), torch.enable_grad(), redirect_devices(device), _functions_inlined(), recorder:
         result = module(*built.args, **built.kwargs)
-    outputs = map(recorder.access, _results(result, training))
-    return recorder.graph.finish(name, recorder.batch, outputs, sample_text(shapes, recorder.batch))
+    outputs = list(map(recorder.access, _results(result, training)))
+    if training:
+        recorder.graph.freeze_unreached(outputs)
+    if any(map(_lists_images, (*built.args, *built.kwargs.values()))):
+        recorder.graph.warnings.append(
+            f"An input looks like a list of images, but {recorder.batch:,}, the first axis of one, was taken as the"
+            " batch. Give one stacked tensor, and a module around the model that turns it into the list."
+        )
+    sample = sample_text([tensor.shape for tensor in inputs], recorder.batch)
+    return recorder.graph.finish(name, recorder.batch, outputs, sample)
+
+
+def _lists_images(given: Any) -> bool:
+    shapes = [tensor.shape for tensor in _tensors(given)] if isinstance(given, list | tuple) else []
+    return bool(shapes) and all(len(shape) == 3 and shape[0] in (1, 3) and min(shape[1:]) >= 16 for shape in shapes)
 
 
 @contextmanager
@@ -92,10 +110,13 @@ def _place() -> str:
 
 
 class _Recorder(TorchDispatchMode):
-    def __init__(self, input_shapes: list[tuple[int, ...]], training: bool) -> None:
+    def __init__(self, inputs: list[torch.Tensor], attempt: Attempt) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.graph, self.training = Builder(), training
-        self.first_shape, self.batch = next(filter(None, input_shapes), ()), batch_of(input_shapes)
+        self.graph, self.attempt, self.batch = Builder(), attempt, batch_of(inputs)
+        self.reads = 0  # of values
+        self.first_shape = next(tuple(tensor.shape) for tensor in inputs if tensor.dim())
+        # A whole number that the model reads is most often a length, up to one of these.
+        self.lengths = sorted({side for tensor in inputs for side in tensor.shape[1:3]} | {1}, reverse=True)[:4]
         # Views share their storage, so it stands for the tensor. Holding each one keeps its address from being reused.
         self.held: dict[int, tuple[Access, torch.Tensor]] = {}
 
@@ -113,9 +134,11 @@ class _Recorder(TorchDispatchMode):
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
         name = name if name.endswith("__") else name.removesuffix("_")
         operands = _tensors((args, kwargs))
-        if name in _GUESSES and operands[0].is_meta:
-            self.graph.notes.append(f"The model reads a tensor's value at {_place()}. It was traced as if that were 0.")
-            return _GUESSES[name]
+        self.attempt.nodes = len(self.graph.nodes)
+        if name in _READS_VALUE and operands[0].is_meta:
+            return self._guess(name, operands[0])
+        if name in ("_pack_padded_sequence", "_pad_packed_sequence"):
+            return self._packing(name, *args)
         if name == "detach":
             # It needs a storage of its own, or it could not be told from the tensor that a gradient still reaches.
             result = operands[0] if op._schema.is_mutable else operands[0].clone()
@@ -138,12 +161,37 @@ class _Recorder(TorchDispatchMode):
             self._record(op, name, operands, _tensors(result))
         return result
 
+    def _guess(self, name: str, tensor: torch.Tensor) -> Guess:
+        self.reads += 1
+        if max(self.reads, self.attempt.nodes) > self.attempt.most_nodes:
+            raise InputError(f"The loop at {_place()} ends on a tensor's value. Give it a fixed number of trips.")
+        if name != "_local_scalar_dense" or tensor.dtype == torch.bool:
+            return self.attempt.read(_place(), (False, True))
+        return self.attempt.read(_place(), (0.0, 1.0) if tensor.is_floating_point() else (0, *self.lengths))
+
+    def _packing(self, name: str, data: torch.Tensor, sizes: torch.Tensor, batch_first: bool, *more: Any) -> Any:
+        """Sequences are taken at their full length. Their sizes stay on the CPU, where PyTorch wants them."""
+        if name == "_pack_padded_sequence":
+            steps, batch = data.shape[1::-1] if batch_first else data.shape[:2]
+            if (steps, batch) == self.first_shape[:2] and not batch_first:
+                self.batch = batch
+            self.graph.notes.append("Packed sequences are taken at their padded length. Shorter ones are quicker.")
+            shape, sizes = (steps * batch, *data.shape[2:]), torch.full((steps,), batch, device="cpu")
+        else:
+            steps, batch = len(sizes), len(data) // len(sizes)
+            shape = (*((batch, steps) if batch_first else (steps, batch)), *data.shape[1:])
+            sizes = torch.full((batch,), steps, device="cpu")
+        with self:
+            return data.reshape(shape), sizes
+
     def _run(self, op: Any, args: Any, kwargs: Any, operands: list[torch.Tensor]) -> Any:
         """What the model makes on the CPU as it goes joins the rest, which has no data."""
 
         def moved(tensor: torch.Tensor) -> torch.Tensor:
             return tensor if tensor.is_meta or not tensor.dim() else tensor.to("meta")
 
+        if op._overloadname == "data":  # A recurrent layer on packed sequences reads their sizes.
+            return op(*args, **kwargs)
         if any(tensor.is_meta for tensor in operands):
             args, kwargs = tree_map_only(torch.Tensor, moved, (args, kwargs))
         if op is torch.ops.aten._grouped_mm.default:  # It takes only bf16, where a model's other ops take any type.

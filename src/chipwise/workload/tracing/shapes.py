@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -11,9 +12,19 @@ from chipwise.workload.graph import Product
 Shape = Sequence[int]
 
 
-def batch_of(shapes: Sequence[Shape]) -> int:
-    batch = next((shape[0] for shape in shapes if shape), 0)
-    if not batch:
+def batch_axis(arrays: Sequence[Any]) -> int | None:
+    """The first axis of the first input. A random key does not count, and a vector of floats only if all are.
+
+    Such a vector is as often a running statistic as a value for each sample.
+    """
+    given = [a for a in arrays if a.shape and (tuple(a.shape), str(a.dtype)) != ((2,), "uint32")]
+    given = [a for a in given if not str(a.dtype).startswith("key")] or given
+    likely = [a for a in given if len(a.shape) > 1 or "float" not in str(a.dtype)] or given
+    return int(likely[0].shape[0]) if likely else None
+
+
+def batch_of(arrays: Sequence[Any]) -> int:
+    if not (batch := batch_axis(arrays)):
         raise InputError("The example inputs hold no array with a batch as its first axis. Give one.")
     return batch
 

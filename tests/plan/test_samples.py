@@ -77,3 +77,18 @@ def test_a_heavy_feed_is_not_taken_on_trust():
 def test_a_pytorch_team_gets_a_pytorch_stack_on_a_tpu():
     plan = chipwise.plan_training("resnet-50", samples="100M", chip="v6e", framework="pytorch")
     assert plan.options[0].settings["stack"] == "torch-xla"
+
+
+def test_a_loader_feeds_only_the_chips_of_the_machine_that_is_rented():
+    """A billion samples in 10 hours are 27,778 a second, which takes 28 hosts that feed 1,000 each."""
+    option = chipwise.plan_batch("resnet-50", requests="1B", deadline="10h", chip="l4", loader_rate=1000).options[0]
+    assert option.feed.chips == option.settings["host_chips"] == 1
+    assert 28 <= option.chips <= 32
+    speed = chipwise.estimate_step("resnet-50", **option.settings).samples_per_s_per_chip
+    assert speed.value == pytest.approx(1000)
+    served = chipwise.plan_serving("resnet-50", rate=5000, chip="l4", loader_rate=1000).options[0]
+    assert 5 <= served.chips <= 7
+
+
+def test_sparse_updates_of_tables_are_a_stated_assumption():
+    assert any("a row at a time" in a for a in chipwise.plan_training("dlrm", samples="1B", chip="h100").assumptions)

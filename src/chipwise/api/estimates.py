@@ -85,6 +85,7 @@ def estimate_step(
     optimizer: str | None = None,
     sparse: bool | None = None,
     loader_rate: Count | None = None,
+    host_chips: Count | None = None,
     rate: Count | None = None,
     percentile: Count | None = None,
     network_gbps: Count | None = None,

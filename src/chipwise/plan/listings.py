@@ -194,3 +194,4 @@ def list_assumptions() -> AssumptionList:
 class Addition(Result):
     stored: str  # the path of the copy
     chips: list[str]
+    warnings: list[str]

@@ -186,6 +186,12 @@ def replica_unit(chip: Chip, offer: Offer, width: int) -> int | None:
     return width if width % offer.block_chips == 0 and width <= offer.cluster_chips else None
 
 
+def host_chips(chip: Chip, offer: Offer, width: int) -> int:
+    """How many chips share one machine's CPUs, where `width` of them work together."""
+    rented = (replica_unit(chip, offer, width) or width) if listed_slices(chip) else offer.block_chips
+    return min(rented, max(chip.host_chips, offer.chips if offer.plan != OWNED else 0))
+
+
 def job_sizes(chip: Chip, offer: Offer) -> list[int]:
     """The sizes to try for one job: powers of two and one and a half times them, in whole instances or slices."""
     ladder = sorted(base * 2**n for base in (1, 3) for n in range(LARGEST_JOB_CHIPS.bit_length()))

@@ -1,6 +1,7 @@
 """The three plans for a model that is not a language decoder, whose work is counted in samples."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -17,10 +18,10 @@ from chipwise.plan.batch import Saturated, batch_candidates
 from chipwise.plan.candidates import Candidate, Prediction
 from chipwise.plan.demand import Demand
 from chipwise.plan.fleet import Fleet, Limited, Replicas, Sizing, fleet_assumptions
-from chipwise.plan.market import RejectedError, replica_sizes, stack_for
+from chipwise.plan.market import RejectedError, host_chips, replica_sizes, stack_for
 from chipwise.plan.ranking import Job, make_plan
 from chipwise.plan.requests import SampleBatchPlanRequest, SampleServingPlanRequest, SampleTrainingPlanRequest
-from chipwise.plan.results import JobOption, Plan, SampleServingOption
+from chipwise.plan.results import AnyOption, JobOption, Plan, SampleServingOption
 from chipwise.predict import step
 from chipwise.predict.context import stack_warnings
 from chipwise.predict.requests import Samples, StepRequest
@@ -50,20 +51,39 @@ def _estimate(job: StepJob, request: Request, chips: int, batch: float, **more: 
     return step.predict_step(job.network, StepRequest.parse(settings))
 
 
-def _notes(network: Network, request: Request) -> tuple[list[str], list[str]]:
+def _notes(network: Network, request: Request, mode: Mode) -> tuple[list[str], list[str]]:
     """Assumptions and warnings."""
     loader = "The input pipeline keeps up; --loader-rate says what one host can feed."
     if request.loader_rate:
         loader = f"Each host feeds at most {short_digits(request.loader_rate)} samples a second."
     unknown = ", ".join(sorted({node.name for node in network.nodes if node.kind == "unknown"}))
     warnings = [f"These ops have no model, and count only as memory traffic: {unknown}."] * bool(unknown)
-    assumptions = [f"A sample is {network.sample}. The precision is {request.precision}.", *network.notes, loader]
+    assumptions = [f"A sample is {network.sample}. The precision is {request.precision}."]
+    assumptions += [*step.network_notes(network, mode), loader]
     return assumptions, [*network.warnings, *warnings, *stack_warnings("step", request.stack)]
 
 
-def _loading_s(job: StepJob, request: Request, chips: Array | int, samples: Array | int) -> Array:
-    """The least time in which each of that many chips can be fed that many samples."""
-    return np.asarray(samples * np.minimum(chips, job.chip.host_chips) / (request.loader_rate or np.inf))
+def _loading_s(request: Request, host: int, samples: Array | int) -> Array:
+    """The least time in which each of a host's chips can be fed that many samples."""
+    return np.asarray(samples * host / (request.loader_rate or np.inf))
+
+
+def _by_host(
+    search: Callable[[Chip, list[Offer]], list[Candidate[AnyOption]]], request: Request, chip: Chip, offers: list[Offer]
+) -> list[Candidate[AnyOption]]:
+    """Behind a loader, a chip's speed depends on how many share a host, so each size of machine is searched apart."""
+    alike: dict[int, list[Offer]] = {}
+    for offer in offers:
+        alike.setdefault(host_chips(chip, offer, 1) if request.loader_rate else 0, []).append(offer)
+    found, refusals = [], []
+    for own in alike.values():
+        try:
+            found += search(chip, own)
+        except RejectedError as refusal:
+            refusals.append(refusal)
+    if refusals and not found:
+        raise refusals[0]
+    return found
 
 
 def _too_large(job: StepJob, layouts: StepLayout) -> RejectedError:
@@ -75,10 +95,10 @@ def plan_training(network: Network, request: SampleTrainingPlanRequest) -> Plan[
     batch = request.global_batch or default_global_batch(request.samples)
     text = f"Train {network.name} on {short(request.samples)} samples in {duration(request.deadline)}."
     chosen = "" if request.global_batch else ". That is usual for a run this long; --global-batch sets it"
-    assumptions, warnings = _notes(network, request)
+    assumptions, warnings = _notes(network, request, "train")
     assumptions += [f"Each step has {counted(batch, 'sample')}, whatever the hardware{chosen}."]
     assumptions += deadline.job_assumptions(request, checkpoints=True)
-    search = partial(_training_candidates, network, request, batch)
+    search = partial(_by_host, partial(_training_candidates, network, request, batch), request)
     return make_plan(Job(network.name, "train", text, search, deadline.job_figures, assumptions, warnings), request)
 
 
@@ -108,16 +128,15 @@ def _training_candidates(
             n = int(np.where(own.chips == size, time.seconds, np.inf).argmin())
             deviation = step.deviation_of(job, size, own.batch[n, 0])
             busy_s = np.asarray(time.seconds)[n, 0] * expected_slowdown(deviation)
-            step_s = max(busy_s, float(_loading_s(job, request, size, own.batch[n, 0] * own.passes[n, 0])))
+            samples = own.batch[n, 0] * own.passes[n, 0]
+            step_s = max(busy_s, float(_loading_s(request, host_chips(chip, offers[0], size), samples)))
             watts = step.watts_of(job, own, time, busy_s / step_s)[n, 0]
             unit, seconds = size // default_slices(chip, size), request.samples / batch * step_s
             fastest[gbps, size] = (size, size, unit, seconds, deviation, watts, places[n])
 
     def estimate(offer: Offer, size: int, place: int) -> Prediction:
-        gbps = deadline.job_network(chip, offer, size)
-        return _estimate(
-            job, request, size, layouts.batch[place, 0], accumulation=int(passes[place]), network_gbps=gbps
-        )
+        rented = {"network_gbps": deadline.job_network(chip, offer, size), "host_chips": host_chips(chip, offer, size)}
+        return _estimate(job, request, size, layouts.batch[place, 0], accumulation=int(passes[place]), **rented)
 
     saved_bytes = job.params.trained * (OPTIMIZER_BYTES[job.optimizer] + 2) + job.params.tables * 4
     work = deadline.Work(request.samples, "sample", saved_bytes, estimate)
@@ -145,7 +164,7 @@ def _finite(gbps: float) -> float | None:
 def plan_serving(network: Network, request: SampleServingPlanRequest, demand: Demand) -> Plan[SampleServingOption]:
     text = f"Serve {network.name}: {short_digits(request.rate)} requests a second"
     text += f", within {duration(request.latency)} at p{request.percentile:g}." if request.latency else "."
-    assumptions, warnings = _notes(network, request)
+    assumptions, warnings = _notes(network, request, "infer")
     assumptions += [
         "Each request is one sample. They arrive at random, and a batch takes all that wait. Latency is that of the"
         " queue and the chip alone, and no published run checks the queueing.",
@@ -157,7 +176,7 @@ def plan_serving(network: Network, request: SampleServingPlanRequest, demand: De
         each = f"{dollars(option.usd_per_million_requests.value)} a million requests"
         return f"{dollars(option.usd_per_hour)} an hour, {each}, {duration(option.latency_ms.value / 1e3)}{energy}"
 
-    search = partial(_serving_candidates, network, request, demand)
+    search = partial(_by_host, partial(_serving_candidates, network, request, demand), request)
     return make_plan(Job(network.name, "serve", text, search, figures, assumptions, warnings), request)
 
 
@@ -168,7 +187,7 @@ def _serving_candidates(
     width, networks, batches = _replicas(job, offers, LARGEST_SERVED_BATCH)
     largest, alike = int(batches[-1]), np.ones(len(networks), int)
     curves = [step.curve_of(job, width, largest, _finite(gbps), request.percentile) for gbps in networks]
-    fed = (request.loader_rate or np.inf) / chip.host_chips
+    fed = (request.loader_rate or np.inf) / host_chips(chip, offers[0], width)
     # A loader that is slower than the chip ends the curve early.
     rates = np.array([curve.rate * min(fed / curve.rate[-1], 1) for curve, _ in curves])
     latency_s, watts = (
@@ -185,6 +204,7 @@ def _serving_candidates(
             "rate": request.rate,
             "percentile": request.percentile,
             "network_gbps": _finite(networks[fleet.layout]),
+            "host_chips": host_chips(chip, fleet.offer, width),
         }
         estimate, served = _estimate(job, request, fleet.chips, largest, **loaded), request.rate * demand.mean_share
         fields = sizing.fields(fleet, estimate, (served, "request"))
@@ -201,9 +221,9 @@ def _serving_candidates(
 
 def plan_batch(network: Network, request: SampleBatchPlanRequest) -> Plan[JobOption]:
     text = f"Run {short(request.requests)} samples through {network.name} in {duration(request.deadline)}."
-    assumptions, warnings = _notes(network, request)
+    assumptions, warnings = _notes(network, request, "infer")
     assumptions += deadline.job_assumptions(request, checkpoints=False)
-    search = partial(_batch_candidates, network, request)
+    search = partial(_by_host, partial(_batch_candidates, network, request), request)
     return make_plan(Job(network.name, "batch", text, search, deadline.job_figures, assumptions, warnings), request)
 
 
@@ -217,13 +237,14 @@ def _batch_candidates(
     for gbps in networks:
         time = step.timed(job, layouts, _finite(gbps))
         busy_s = np.asarray(time.seconds)[:, 0] * [expected_slowdown(deviation) for deviation in deviations]
-        step_s = np.maximum(busy_s, _loading_s(job, request, chip.host_chips, batches))
+        step_s = np.maximum(busy_s, _loading_s(request, host_chips(chip, offers[0], width), batches))
         n = int((batches / step_s).argmax())
         watts = step.watts_of(job, layouts, time, busy_s[n] / step_s[n])[n, 0]
         rows.append((width, gbps, width * batches[n] / step_s[n], width * batches[n], deviations[n], watts))
     replicas = Saturated(*map(np.array, zip(*rows, strict=True)))
 
     def estimate(offer: Offer, chips: int, row: int) -> Prediction:
-        return _estimate(job, request, chips, replicas.in_flight[row] // width, network_gbps=_finite(networks[row]))
+        rented = {"network_gbps": _finite(networks[row]), "host_chips": host_chips(chip, offer, width)}
+        return _estimate(job, request, chips, replicas.in_flight[row] // width, **rented)
 
     return batch_candidates(chip, offers, request, replicas, (request.requests, "sample"), estimate)

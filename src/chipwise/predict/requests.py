@@ -126,6 +126,7 @@ class StepRequest(Samples):
     batch_per_chip: Sequences = Field(description="Samples in one pass. Under a rate, the most that a batch may have.")
     accumulation: Annotated[int, whole(1e6)] = Field(1, description="Passes for each optimizer step.")
     network_gbps: Gbps | None = Field(None, description="Network between hosts or slices, in Gb/s for each chip.")
+    host_chips: Chips | None = Field(None, description="Chips that one host feeds. Default: the chip's usual server.")
     rate: Rate | None = Field(None, description="Requests a second, arriving at random, for a latency.")
     percentile: Percentile | None = Field(None, description="Give that latency at this percentile, not as a mean.")
 

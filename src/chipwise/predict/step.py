@@ -149,10 +149,6 @@ def curve_of(
     return curve, np.asarray(chip_watts(machine_of(job), Activity(multiplying, moving, running)))
 
 
-def host_feed_chips(chip: Chip, chips: int) -> int:
-    return min(chip.host_chips, chips)
-
-
 def predict_step(network: Network, request: StepRequest) -> StepEstimate:
     job, warnings = step_job(network, find_chip(request.chip), request.mode, request)
     chip, batch = job.chip, request.batch_per_chip
@@ -193,7 +189,7 @@ def _with_speed(
 ) -> StepEstimate:
     case = case_of(job, int(scalar(layout.chips)), request.batch_per_chip)
     deviation, samples = deviations(case)[METRIC], request.batch_per_chip * request.accumulation
-    slowdown, host_chips = expected_slowdown(deviation), host_feed_chips(job.chip, request.chips)
+    slowdown, host_chips = expected_slowdown(deviation), min(request.host_chips or job.chip.host_chips, request.chips)
     items = {name: scalar(seconds) * slowdown for name, seconds in time.items.items()}
     busy_s = sum(items.values())
     step_s = time_estimate(busy_s, deviation, slowdown, scalar(time.kernels.floor_s) * request.accumulation)
@@ -272,7 +268,16 @@ def _assumptions(job: StepJob, layout: StepLayout) -> list[str]:
         f"Tables of {short(tables)} values are sharded over {chips:,}, and read at {SCATTERED_SHARE:.0%} of the"
         f" streaming rate.{f' {lookups}.' * bool(lookups)}": tables,
     }
-    return [*(text for text, applies in notes.items() if applies), *job.network.notes]
+    return [*(text for text, applies in notes.items() if applies), *network_notes(job.network, job.mode)]
+
+
+def network_notes(network: Network, mode: Mode) -> list[str]:
+    tables = sum(tensor.values for tensor in network.tensors if tensor.large_table and tensor.learns)
+    sparse = (
+        "Large tables are updated a row at a time by plain SGD, as with sparse=True or TorchRec. Dense gradients and"
+        f" AdamW on them would take {gibibytes(tables * 12)} more, and touch every row in each step."
+    )
+    return [*network.notes, *[sparse] * bool(tables and mode == "train")]
 
 
 def shortage(memory: StepMemory) -> str:

@@ -32,6 +32,9 @@ class Net(nn.Module):
         if x.dim() == 1 or x.shape[0] > 4:
             x = x[None]
         x = x[:, : lengths.max()]  # ! data-dependent-shape
+        places = torch.arange(lengths.max())  # ! data-dependent-shape
+        spread = torch.repeat_interleave(x, lengths, dim=1)  # ! data-dependent-shape
+        twice = x.repeat_interleave(2, dim=1) + torch.arange(x.size(1))
         h = checkpoint(self.fc, self.embed(x))  # ! checkpointing
         if h.abs().max() > 10:  # ! host-read
             h = h / 10
@@ -66,6 +69,8 @@ def main(loader, bar):
     torch.cuda.set_device(rank)  # ! hardcoded-cuda
     device = torch.device(f"cuda:{rank}")  # ! hardcoded-cuda
     model = Net(1000).to(device)
+    twin = nn.parallel.DistributedDataParallel(Net(1000).to(rank), device_ids=[rank])  # ! hardcoded-cuda
+    other = Net(1000).to(0)  # ! hardcoded-cuda
     print(count_parameters(model))
     optimizer = torch.optim.AdamW(model.parameters())
     scaler = GradScaler()  # ! mixed-precision
@@ -198,6 +203,8 @@ gpu = jax.devices("gpu")[0]  # ! hardcoded-cuda
 class Head(nn.Module):
     def __call__(self, x, table):
         scale = int(np.prod(x.shape))
+        if x.max() > 10:  # ! host-read
+            bent = np.tanh(x)  # ! host-read
         if table.any():
             x = x * scale
         return jnp.einsum("ij,kj->ik", x.astype(jnp.float32), x)  # ! matmul-precision
@@ -214,7 +221,10 @@ def update(params, x, depth):
         params = params * 2
     if x.sum() > 0:  # ! host-read
         jax.debug.print("{}", x)
-    return jax.value_and_grad(loss_of)(params, x)
+    cost, slopes = jax.value_and_grad(loss_of)(params, x)
+    if cost > 5:  # ! host-read
+        return cost, params
+    return cost, slopes
 
 params, seen = jnp.zeros(8), jnp.zeros(0)
 for step, batch in enumerate(DataLoader([])):

@@ -21,6 +21,7 @@ _CUDA = re.compile(r"cuda(:.*)?|torch\.cuda\.\w+Tensor")
 _CUDA_TENSOR = re.compile(r"torch\.cuda\.[A-Z]\w+Tensor")
 _TAKES_DEVICE = names("to device set_default_device set_default_tensor_type type init_device_mesh DeviceMesh Generator")
 _DEVICE_SETTING = re.compile(r"(?i)(\w+_)?(device|dev)(_name|_str|_type)?|map_location|device_map")
+_DEVICE_NUMBER = re.compile(r"(?i)((local|global)_)?rank|gpu(_?id|_index)?|(device|dev)_(id|index)")
 _AUTOCASTS = names("torch.autocast torch.amp.autocast torch.amp.autocast_mode.autocast")
 _BUILDS = re.compile(r"torch\.utils\.cpp_extension\.(CUDAExtension|load|load_inline)")
 _KERNEL_DECORATORS = names("jit kernel prim_func")
@@ -30,6 +31,10 @@ _GPU_OPTIMIZER = re.compile(r"paged_.*|.*(8bit|bnb|apex).*")
 
 def _is_cuda(node: ast.expr | None) -> bool:
     return bool(_CUDA.fullmatch(text(node)))
+
+
+def _names_device_number(node: ast.expr) -> bool:
+    return isinstance(node, ast.Name | ast.Attribute) and bool(_DEVICE_NUMBER.fullmatch(label(node)))
 
 
 def on_call(call: ast.Call, name: str, word: str, scope: Scope) -> None:
@@ -67,6 +72,8 @@ def _needs(call: ast.Call, name: str, word: str) -> Hazard | None:
         return hazards.CUDA_CALL if name.removeprefix("torch.cuda.") in FAILING_CALLS or ".nvtx." in name else None
     if word in _TAKES_DEVICE and _is_cuda(first):
         return hazards.DEVICE
+    if word == "to" and first and (type(getattr(first, "value", None)) is int or _names_device_number(first)):
+        return hazards.DEVICE_NUMBER
     if word in ("init_process_group", "new_group") and text(first).lower() == "nccl":
         return hazards.NCCL
     if name in ("torch.nn.DataParallel", "torch.nn.parallel.DataParallel"):

@@ -125,6 +125,13 @@ JAX_LOGGED_READ = replace(LOGGED_READ, routes=JAX)
 _ONE_DEVICE = 'Choose the device in one place, and pass it on: "tpu" in TorchTPU, "xla" in torch_xla, "jax" in torchax.'
 DEVICE = Hazard("hardcoded-cuda", "error", NATIVE, "A TPU host has no CUDA device.", _ONE_DEVICE)
 MOVE = replace(DEVICE, routes=TORCH)
+DEVICE_NUMBER = Hazard(
+    "hardcoded-cuda",
+    "warning",
+    ("torch-xla",),
+    "A bare number names a device of torch.accelerator, which does not include XLA's.",
+    _ONE_DEVICE,
+)
 DEFAULT_DEVICE = Hazard("hardcoded-cuda", "note", NATIVE, "CUDA is the default, unless it is overridden.", _ONE_DEVICE)
 CUDA_CALL = Hazard(
     "hardcoded-cuda",

@@ -19,12 +19,16 @@ _READERS = names(
     "torch.equal torch.allclose torch.is_nonzero numpy.asarray numpy.array numpy.isnan numpy.isfinite numpy.mean"
     " math.isnan math.isinf math.isfinite math.exp math.sqrt math.log"
 )
+_NUMPY_MATH = names(
+    "abs exp log sqrt tanh sin cos maximum minimum clip where sum max min argmax dot matmul einsum concatenate stack"
+)
 _SIZED_BY_DATA = names(
     "nonzero argwhere flatnonzero masked_select unique unique_consecutive bincount compress extract setdiff1d union1d"
     " intersect1d"
 )
 _SIZED_CALLS = names("torchvision.ops.nms torchvision.ops.batched_nms torch.nn.utils.rnn.pack_padded_sequence")
 _TAKES_SIZES = names("arange zeros ones empty full interpolate")
+_COUNTS_NAME = re.compile(r"(\w+_)?(lens|lengths|counts|durations)")
 _MASK_NAME = re.compile(r"(\w+_)?mask")
 _COLLATORS = re.compile(r"DataCollator(WithPadding|ForSeq2Seq|ForTokenClassification)")
 _CACHE_WORDS = names("past prev cache cached")
@@ -57,6 +61,8 @@ def on_call(call: ast.Call, name: str, word: str, scope: Scope) -> None:
 def _reads(call: ast.Call, name: str, word: str, scope: Scope) -> bool:
     if name == "jax.device_get":
         return True
+    if "jax" in scope.facts.imports and name == f"numpy.{word}" and word in _NUMPY_MATH:
+        return any(map(scope.on_device, call.args))
     if name in _READERS or (isinstance(call.func, ast.Name) and not name and word in ("int", "float", "bool", "range")):
         return any(map(scope.on_device, call.args))
     if isinstance(call.func, ast.Name):
@@ -88,11 +94,15 @@ def _sized_by_data(call: ast.Call, name: str, word: str, scope: Scope) -> bool:
     else:
         return False
     fixed = any(keyword.arg in ("size", "length", "output_size", "num_classes", None) for keyword in call.keywords)
-    if fixed or not operands or scope.of(operands[0]).kind in ON_HOST:
+    if fixed or not operands or (scope.of(operands[0]).kind in ON_HOST and word != "arange"):
         return False
     if word == "repeat_interleave":
         repeats = argument(call, "repeats") or operands[min(1, len(operands) - 1)]
-        return scope.on_device(repeats)
+        return scope.on_device(repeats) or (
+            scope.of(repeats).kind == "unknown" and bool(_COUNTS_NAME.fullmatch(label(repeats)))
+        )
+    if array_function(name) == "arange":
+        return any(scope.on_device(end) and label(end) in ("max", "sum") for end in operands[:2])
     if word in ("where", "one_hot"):
         return bool(array_function(name)) and len(operands) == 1 and not call.keywords
     return word in _SIZED_BY_DATA and bool(array_function(name) or word not in ("compress", "extract"))

@@ -81,7 +81,7 @@ def own_step(function: Function, key: str, bases: tuple[str, ...] | None, scope:
 
 
 def parameters(function: Function, step: Step | None, wrapping: Wrapping | None) -> dict[str, Value]:
-    """What a function is given: by annotation, or else tensors as the first input of `forward` and under jit."""
+    """What a function is given: by annotation, or else tensors as the first input of a module and under jit."""
     given = function.args
     positional = [parameter for parameter in (*given.posonlyargs, *given.args) if parameter.arg not in _RECEIVERS]
     required = positional[: len(positional) - len(given.defaults)]
@@ -93,7 +93,9 @@ def parameters(function: Function, step: Step | None, wrapping: Wrapping | None)
         elif parameter.annotation:
             values[parameter.arg] = annotated(parameter.annotation)
         else:
-            first = step == "torch" and function.name == "forward" and parameter in required[:1]
+            first = (step, function.name) in (("torch", "forward"), ("traced", "__call__")) and parameter in required[
+                :1
+            ]
             values[parameter.arg] = TENSOR if first else UNKNOWN
     return values
 

@@ -16,6 +16,7 @@ _ARRAY_MODULES = names(
     "torch torch.nn.functional torch.linalg torch.fft torch.special jax.numpy jax.numpy.linalg jax.numpy.fft jax.nn"
     " jax.lax jax.random"
 )
+_GRADIENTS = names("jax.grad jax.value_and_grad flax.nnx.value_and_grad equinox.filter_value_and_grad")
 _HOST_MODULES = ("numpy.", "math.", "time.", "os.", "scipy.", "itertools.")
 _RANDOM_SIZES = re.compile(r"(numpy\.)?random\.(randint|randrange|choice|uniform)")
 _HOST_BUILTINS = names("len int float bool range str isinstance hasattr callable type")
@@ -131,6 +132,8 @@ def of_attribute(node: ast.Attribute, scope: Scope) -> Value:
 def of_call(node: ast.Call, name: str, word: str, scope: Scope) -> Value:
     if function := array_function(name):
         return _array_call(node, name, function, scope)
+    if isinstance(node.func, ast.Call) and scope.of(node.func.func).name in _GRADIENTS:
+        return TENSOR
     if _RANDOM_SIZES.fullmatch(name):
         return Value("varying")
     if name.startswith(_HOST_MODULES) or name == "jax.device_get":

@@ -193,3 +193,48 @@ def test_a_profile_of_format_1_opens(home):
 def test_runs_that_disagree_get_a_warning(tmp_path):
     assert any("predicted worse" in w for w in chipwise.calibrate(runs_file(tmp_path / "a.csv", [0.85, 1.2])).warnings)
     assert not chipwise.calibrate(runs_file(tmp_path / "b.csv", [0.7] * 3), name="other").warnings
+
+
+def test_a_chips_own_runs_outrank_a_newer_profile_of_another_chip(tmp_path):
+    files = runs_file(tmp_path / "a.csv", [0.7] * 3), runs_file(tmp_path / "b.csv", [1.2] * 3, chip="l40s")
+    chipwise.calibrate(files[0], name="older")
+    corrected = serve().tpot_ms
+    chipwise.calibrate(files[1], name="newer")
+    assert serve().tpot_ms == corrected
+    assert "newer" in serve(chip="l40s").evidence.profiles[0]
+
+
+def test_a_borrowed_correction_widens_a_range_and_a_mixed_ranking_warns(tmp_path):
+    before = width(serve(chip="h100-nvl").output_tokens_per_s)
+    file = runs_file(tmp_path / "a.csv", [0.6] * 3)
+    assert not chipwise.validate(file).warnings
+    chipwise.calibrate(file)
+    assert width(serve(chip="h100-nvl").output_tokens_per_s) > before
+    assert "default" in chipwise.validate(file).warnings[0]
+    for chips, warned in (("h100,v6e", True), ("h100,h200", False)):
+        plan = chipwise.plan_serving("llama-3.1-8b", workload="chat", rate=5, chip=chips)
+        assert any("like with like" in warning for warning in plan.warnings) == warned
+
+
+def test_repeated_runs_count_as_their_median_in_any_order(tmp_path):
+    orders = ([0.5, 0.7, 1.0], [1.0, 0.5, 0.7], [0.7])
+    files = [runs_file(tmp_path / f"{n}.csv", shares, (16, 16, 16)) for n, shares in enumerate(orders)]
+    results = [chipwise.calibrate(file, name=file.stem) for file in files]
+    assert [result.errors[0].before for result in results] == pytest.approx([1 / 0.7 - 1] * 3, rel=1e-4)
+    assert "median" in results[0].warnings[0]
+
+
+def test_a_quantised_servers_speed_is_not_learnt_as_16_bit(tmp_path, run):
+    result = {"model_id": "/srv/Llama-3.1-8B-Instruct-FP8", "num_prompts": 500, "completed": 500, "duration": 40.0}
+    result |= {"max_concurrency": 32, "total_input_tokens": 500_000, "total_output_tokens": 100_000}
+    (tmp_path / "v.json").write_text(json.dumps(result | {"request_throughput": 12.5}))
+    command = "calibrate --chip h100 --chips 1 --model llama-3.1-8b"
+    assert "--weights" in run(command, tmp_path / "v.json").err
+    assert run(f"{command} --weights fp8", tmp_path / "v.json").status == 0
+    assert serve(concurrency=32, weights="fp8").output_tokens_per_s.value == pytest.approx(2500, rel=0.05)
+
+
+def test_a_misspelt_choice_of_profiles_is_bad_input(monkeypatch, run):
+    monkeypatch.setenv("CHIPWISE_PROFILES", "lba")
+    result = run("plan serve llama-3.1-8b --workload chat --rate 5")
+    assert (result.status, "CHIPWISE_PROFILES" in result.err) == (2, True)

@@ -19,9 +19,10 @@ def calibrate(
     chip: str | None = None,
     chips: Count | None = None,
     model: str | None = None,
+    weights: str | None = None,
 ) -> Calibration:
     """Learns from files of `chipwise bench`, of `vllm bench serve`, or of CSV rows. Later plans use the profile."""
-    request = CalibrationRequest.parse({"name": name, "chip": chip, "chips": chips, "model": model})
+    request = CalibrationRequest.parse({"name": name, "chip": chip, "chips": chips, "model": model, "weights": weights})
     return storing.calibrate([Path(file).expanduser() for file in files], request)
 
 

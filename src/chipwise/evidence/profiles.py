@@ -111,10 +111,18 @@ def for_kernels(chip: Chip) -> Profile | None:
     return next((profile for profile in active() if f"kernel:{chip.id}" in profile.factors), None)
 
 
-def for_runs(stack: Stack) -> Profile | None:
-    """Two profiles would correct one error twice, so the newest with runs on a vendor's software has its say alone."""
-    wanted = (stack.task, stack.vendor, stack.name)
-    return next((p for p in active() if any((run.task, run.vendor, run.stack) == wanted for run in p.runs)), None)
+def runs_on(profile: Profile, stack: Stack) -> list[OwnRun]:
+    return [run for run in profile.runs if (run.task, run.vendor, run.stack) == (stack.task, stack.vendor, stack.name)]
+
+
+def for_runs(chip: Chip, stack: Stack) -> Profile | None:
+    """Two profiles would correct one error twice, so one has its say alone.
+
+    That is the newest with runs on this chip and software, or else the newest with runs on the software.
+    """
+    found = [profile for profile in active() if runs_on(profile, stack)]
+    on_chip = [profile for profile in found if any(run.chip == chip.id for run in runs_on(profile, stack))]
+    return next(iter(on_chip or found), None)
 
 
 def run_owners(chip: Chip, stack: Stack) -> tuple[str, str]:
@@ -127,14 +135,14 @@ def factors_for(chip: Chip, stack: Stack | None) -> Iterator[tuple[str, float]]:
         power = ABSORBED_POWER if stack and chip.id in chips_with_runs(stack.task) else 1
         for owner in ("kernel", "ops") if stack and stack.task == "step" else ("kernel",):
             yield from ((name, factor**power) for name, factor in profile.factors.get(f"{owner}:{chip.id}", {}).items())
-    if stack and (profile := for_runs(stack)):
+    if stack and (profile := for_runs(chip, stack)):
         for owner in run_owners(chip, stack):
             yield from profile.factors.get(owner, {}).items()
 
 
 def profile_notes(chip: Chip, stack: Stack | None) -> list[str]:
     """A sentence for each profile that corrects predictions there."""
-    used = {profile.name: profile for profile in (for_kernels(chip), stack and for_runs(stack)) if profile}
+    used = {profile.name: profile for profile in (for_kernels(chip), stack and for_runs(chip, stack)) if profile}
     stale = " It was made with another release: run `chipwise calibrate --name {}` to fit it again."
     return [
         f"Your profile {name} of {profile.date} corrects {chip.id}." + stale.format(name) * (profile.basis != basis())

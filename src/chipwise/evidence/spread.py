@@ -10,12 +10,13 @@ from typing import Any
 from chipwise.catalog.chip import Chip
 from chipwise.catalog.stacks import find_stack
 from chipwise.evidence.distance import Case, distances, kernel_distance, own_distances, timed_chips
-from chipwise.evidence.profiles import OwnRun, for_kernels, for_runs, profile_notes
+from chipwise.evidence.profiles import OwnRun, for_kernels, for_runs, profile_notes, run_owners, runs_on
 from chipwise.evidence.runs import DATA, METRICS, published
 
 Z80 = NormalDist().inv_cdf(0.9)  # an 80% interval is this many deviations to each side
 GUESSED_POWER_DEVIATION = 0.3  # assumed: TPU v4 draws at most 56% of its estimated rating, two such deviations off
 PRIOR_RUNS = 5  # the published spread counts as this many of the user's own runs
+BORROWED_DOUBT = 0.5  # assumed: the deviation of a correction from other chips, as a share of that correction
 _LEVELS = ((1.0, "strong"), (2.0, "fair"), (3.5, "thin"), (math.inf, "none"))
 
 
@@ -57,12 +58,8 @@ def deviation(spread: dict[str, Any], owners: tuple[str, ...], distance: float) 
 
 def _own_runs(case: Case) -> tuple[list[OwnRun], float]:
     """The user's runs on this software, and the distance that they leave: that of the nearest, and more if few."""
-    profile, stack = for_runs(case.stack), case.stack
-    runs = (
-        [r for r in profile.runs if r.errors and (r.task, r.vendor, r.stack) == (stack.task, stack.vendor, stack.name)]
-        if profile
-        else []
-    )
+    profile = for_runs(case.chip, case.stack)
+    runs = [run for run in runs_on(profile, case.stack) if run.errors] if profile else []
     return runs, min(own_distances(case, runs), default=math.inf) + 1 / max(len(runs), 1)
 
 
@@ -70,7 +67,7 @@ def deviations(case: Case) -> dict[str, float]:
     """For each metric of the case's task.
 
     Where the user's own runs are nearer than any published one, the range follows them: it narrows with the distance,
-    and by as much as they are well predicted, each with itself left out.
+    and by as much as they are well predicted, each with itself left out. On any other chip it only widens.
     """
     distance, owners = float(distances(case).min()), case.stack.lineage[:-1]
     found = {metric: deviation(fitted_spreads()[metric], owners, distance) for metric in METRICS[case.stack.task]}
@@ -83,7 +80,16 @@ def deviations(case: Case) -> dict[str, float]:
             )
             own = math.sqrt(variance * (1 + spread["growth"] * min(own_distance, distance)))
             found[metric] = own if own_distance < distance else usual + (own - usual) / (1 + own_distance - distance)
+            if all(run.chip != case.chip.id for run in runs):
+                found[metric] = math.hypot(max(found[metric], usual), BORROWED_DOUBT * _borrowed(case))
     return found
+
+
+def _borrowed(case: Case) -> float:
+    """The log of the change in speed that a chip takes from the user's runs on other chips."""
+    profile = for_runs(case.chip, case.stack)
+    shared = profile.factors.get(run_owners(case.chip, case.stack)[0], {}) if profile else {}
+    return math.log(shared.get("time_scale", 1))
 
 
 def expected_slowdown(speed_deviation: float) -> float:

@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from chipwise.errors import InputError
-from chipwise.evidence.profiles import using
+from chipwise.evidence.profiles import active, using
 from chipwise.evidence.runs import DATA, METRICS, SETTINGS, Row, published, scored_rows
 from chipwise.measure.scoring import Pairs, Score, Summary, ranked_pairs, score_row, summarise
 from chipwise.predict.estimate import Estimate, Result
@@ -34,6 +34,7 @@ class Validation(Result):
     errors: dict[str, dict[str, dict[str, Summary]]]  # by scheme, metric and vendor
     pairs: dict[str, dict[str, dict[str, Pairs]]]  # by scheme and metric; for the published runs alone
     rows: list[ScoredRow]  # for a user's file alone
+    warnings: list[str] = field(default_factory=list)
 
 
 def fitted_scores() -> list[Score]:
@@ -91,6 +92,11 @@ def read_runs(path: Path) -> list[tuple[int, str, Row]]:
 
 
 def validate_file(path: Path) -> Validation:
+    names = ", ".join(profile.name for profile in active())
+    corrected = (
+        f"Your profiles apply ({names}), so runs that they learnt from look better than new ones would."
+        " CHIPWISE_PROFILES=none gives the error without them."
+    )
     scored = [(line, score) for line, table, row in read_runs(path) for score in score_row(table, row)]
     rows = [ScoredRow(line, s.metric, s.measured, s.predicted, s.error, s.miss) for line, s in scored]
-    return Validation({"your_file": summarise(score for _, score in scored)}, {}, rows)
+    return Validation({"your_file": summarise(score for _, score in scored)}, {}, rows, [corrected] * bool(names))

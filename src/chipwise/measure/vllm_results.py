@@ -34,6 +34,7 @@ BINDS = 0.8  # With this share of `--max-concurrency` in flight on average, that
 OVERLOADED = 0.1
 
 _MARKS = ("num_prompts", "completed", "total_input_tokens", "request_throughput")
+_QUANTISED = re.compile(r"(?i)(?<![a-z])((nv|mx)?fp[48]|int[48]|awq|gptq|w[48]a\d+|[48]bit)(?![a-z\d])")
 # The keys of metadata, and the server's own flags, that fill each column.
 _KEYS = {
     "chip": ("chip", "gpu"),
@@ -56,7 +57,9 @@ def is_vllm(document: object) -> bool:
     return isinstance(first, dict) and all(key in first for key in _MARKS)
 
 
-def read_vllm(path: Path, chip: str | None, chips: int | None, model: str | None) -> list[Row]:
+def read_vllm(
+    path: Path, chip: str | None, chips: int | None, model: str | None, weights: str | None = None
+) -> list[Row]:
     """A row for each usable run. The first row's note names those that were left out."""
     runs, rows, left_out = _runs(path), [], []
     models: dict[str, Row] = {}
@@ -68,7 +71,10 @@ def read_vllm(path: Path, chip: str | None, chips: int | None, model: str | None
                 continue
             named = model or str(run.get("model") or run.get("model_id") or "")
             models[named] = models.get(named) or _model(named, given=bool(model))
-            parts = models[named], _settings(run, chip, chips), _speeds(run)
+            settings = _settings(run, chip, chips) | ({"weights": weights} if weights else {})
+            if "weights" not in settings:
+                _check_not_quantised(str(run.get("model_id") or ""), models[named]["model"])
+            parts = models[named], settings, _speeds(run)
         except InputError as error:
             raise InputError(f"{path}{place}: {str(error).rstrip('.')}{'.' * (str(error)[-1] != '?')}") from None
         notes = [part["note"] for part in parts if part.get("note")]
@@ -159,6 +165,15 @@ def _model(name: str, given: bool) -> Row:
         raise InputError(f"its model is not known here ({cause}). Name it with --model") from None
     path = Path(name).expanduser()
     return {"model": str(path.resolve()) if path.exists() else name}
+
+
+def _check_not_quantised(served: str, model: str) -> None:
+    """The speed of a quantised checkpoint must not be learnt as that of its 16-bit original."""
+    found = _QUANTISED.search(PurePosixPath(served).name)
+    if found and load_model(model).checkpoint.weights in ("16bit", "bf16", "fp16", "fp32"):
+        raise InputError(
+            f"its model's name says {found[0]}, and {model} is not quantised. Give the format with --weights"
+        )
 
 
 def _settings(run: Run, chip: str | None, chips: int | None) -> Row:

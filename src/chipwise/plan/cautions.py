@@ -45,6 +45,17 @@ def winner_warnings(winner: Option, terms: Terms) -> list[str]:
     return warnings
 
 
+def calibration_warnings(finalists: list[Option]) -> list[str]:
+    """The user's software may be as far from the published runs on the chips that they did not measure."""
+    corrected, others = ([o.chip for o in finalists if bool(o.evidence.own_runs) == own] for own in (True, False))
+    if not (corrected and others):
+        return []
+    return [
+        f"Your own runs correct {', '.join(corrected)} and not {', '.join(others)}, so they are not compared like with"
+        " like. Measure those too, or see the plan with CHIPWISE_PROFILES=none."
+    ]
+
+
 def price_warnings(ranked: list[Candidate[AnyOption]]) -> list[str]:
     winner, warnings = ranked[0], []
     offer, chip = winner.offer, winner.chip.id

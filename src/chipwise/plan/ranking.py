@@ -7,8 +7,9 @@ from typing import Generic
 from chipwise.catalog.chip import Chip
 from chipwise.catalog.offers import LARGE_CLOUDS, Offer
 from chipwise.errors import InputError
+from chipwise.evidence.profiles import active
 from chipwise.plan.candidates import Candidate, drawn_scores
-from chipwise.plan.cautions import price_warnings, winner_warnings
+from chipwise.plan.cautions import calibration_warnings, price_warnings, winner_warnings
 from chipwise.plan.footprint import energy_warnings
 from chipwise.plan.market import OWNED, RejectedError, offers_by_chip
 from chipwise.plan.requests import DEFAULT_PRICING, Terms
@@ -38,6 +39,7 @@ class Job(Generic[AnyOption]):
 def make_plan(job: Job[AnyOption], terms: Terms) -> Plan[AnyOption]:
     found: list[Candidate[AnyOption]] = []
     rejected = []
+    active()  # A fault in the choice of profiles is the user's to mend, and no reason against a chip.
     for chip, offers, unoffered in offers_by_chip(terms):
         try:
             if chip.lacks or not offers:
@@ -72,6 +74,9 @@ def make_plan(job: Job[AnyOption], terms: Terms) -> Plan[AnyOption]:
     warnings = job.warnings + (price_warnings(found) if terms.objective == "cost" else [])
     warnings += energy_warnings(list(options)) if terms.objective == "energy" or terms.power_cap else []
     warnings += winner_warnings(options[0], terms)
+    # Each vendor's best, since a profile may have pushed all of one vendor's chips down the list.
+    leaders = {option.vendor: option for option in reversed(options)}
+    warnings += calibration_warnings([option for option in options if leaders[option.vendor] is option])
     return replace(
         plan,
         verdict=_verdict(options, cloud_option, close, job.figures, _BEST[terms.objective]),

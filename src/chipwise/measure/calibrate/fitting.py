@@ -14,11 +14,12 @@ from chipwise.catalog.chip_file import chips_in
 from chipwise.catalog.chips import all_chips, find_chip, trying
 from chipwise.errors import InputError
 from chipwise.evidence.profiles import OwnRun, Profile, basis, using
-from chipwise.evidence.runs import METRICS, SETTINGS
+from chipwise.evidence.runs import METRICS, SETTINGS, Row
 from chipwise.measure.calibrate import devices, runs
 from chipwise.measure.calibrate.regression import Factors, Measured, corrections
 from chipwise.measure.calibrate.sources import Found
 from chipwise.measure.scoring import score_row
+from chipwise.units import quantity
 
 MOST_RUNS = 300  # in one profile
 MOST_MATMULS = 2000
@@ -99,6 +100,13 @@ def _errors(measured: Measured, factors: Factors, left_out: Array) -> list[tuple
     return [(a, b, c) for a, b, c in np.nan_to_num(np.abs(np.transpose(ratios) - 1), nan=1).tolist()]
 
 
+def _typical(table: str, row: Row, earlier: list[Row]) -> Row:
+    """Adds the row to those with its settings, and gives their median."""
+    earlier.append(row)
+    measured = {name: [quantity(r[name], "number") for r in earlier if name in r] for name in METRICS[table]}
+    return row | {name: f"{median(values):.6g}" for name, values in measured.items() if values and len(earlier) > 1}
+
+
 def _with_rows(profile: Profile, found: Found) -> tuple[Profile, Sequence[OwnRun], list[str]]:
     """The profile with the new rows, those of its runs that can be predicted here, and warnings."""
 
@@ -112,20 +120,26 @@ def _with_rows(profile: Profile, found: Found) -> tuple[Profile, Sequence[OwnRun
     new_runs = sum(table != "matmul" for _, table, _ in found.rows)
     if new_runs > MOST_RUNS or len(found.rows) - new_runs > MOST_MATMULS:
         raise InputError(f"A profile takes up to {MOST_RUNS} runs and {MOST_MATMULS:,} matmuls. Give the most typical.")
+    repeats: dict[tuple[str | None, ...], list[Row]] = defaultdict(list)
     for place, table, row in found.rows:
         try:
             if table == "matmul":
                 if miss := next(score_row(table, row)).miss:
                     raise InputError(miss)
-                matmuls[key(table, row)] = row
+                matmuls[key(table, row)] = _typical(table, row, repeats[key(table, row)])
             else:
                 run = runs.own_run(table, row)
-                kept[key(table, run.row)] = run
+                typical = _typical(table, run.row, repeats[key(table, run.row)])
+                kept[key(table, run.row)] = run.model_copy(update={"row": typical})
         except InputError as error:
             raise InputError(f"{place}: {error}") from None
     if len(kept) > MOST_RUNS:
         raise InputError(f"The profile {profile.name} would have over {MOST_RUNS} runs. Give another --name.")
-    usable, warnings = [], []
+    repeated = sum(len(rows) for rows in repeats.values() if len(rows) > 1)
+    usable, warnings = (
+        [],
+        [f"{repeated} rows repeat the settings of another. Each set counts as its median."] * bool(repeated),
+    )
     for run in kept.values():
         scores, what = list(score_row(run.task, run.row)), f"The run of {run.row.get('model')} on {run.chip}"
         ratios = [score.error + 1 for score in scores if score.predicted and score.metric != "ttft_ms"]

@@ -21,7 +21,9 @@ class Found:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_sources(paths: list[Path], chip: str | None, chips: int | None, model: str | None) -> Found:
+def read_sources(
+    paths: list[Path], chip: str | None, chips: int | None, model: str | None, weights: str | None = None
+) -> Found:
     found = Found()
     for path in paths:
         text = read_text(path, MOST_BYTES).lstrip()
@@ -30,7 +32,7 @@ def read_sources(paths: list[Path], chip: str | None, chips: int | None, model: 
                 (f"{path}, line {line}", table, row) for line, table, row in read_runs(path) if table != "energy"
             ]
         elif is_vllm(text):
-            rows = read_vllm(path, chip, chips, model)
+            rows = read_vllm(path, chip, chips, model, weights)
             found.rows += [(str(path), "serving", row) for row in rows]
             found.warnings += [f"{path.name}: {row['note'].rstrip('.')}." for row in rows if row.get("note")]
         else:

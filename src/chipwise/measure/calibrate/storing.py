@@ -13,7 +13,7 @@ from chipwise.catalog.chip_file import read_chips
 from chipwise.errors import InputError, shown, unknown
 from chipwise.evidence.profiles import Profile, basis, profile_text, read_profile, stored_profiles
 from chipwise.evidence.runs import METRICS
-from chipwise.inputs import Chips, Input
+from chipwise.inputs import Chips, FormatName, Input
 from chipwise.measure.calibrate.fitting import Gain, fitted
 from chipwise.measure.calibrate.sources import read_sources
 from chipwise.predict.estimate import Result
@@ -36,6 +36,7 @@ class CalibrationRequest(Input):
     chip: str | None = Field(None, description="The chip that a vLLM or bench file ran on, or a name for a new one.")
     chips: Chips | None = Field(None, description="How many chips a vLLM file ran on.")
     model: str | None = Field(None, description="The model of a vLLM file, where its own name is not known.")
+    weights: FormatName | None = Field(None, description="The format of a vLLM file's weights, if not the model's own.")
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def _summary(profile: Profile) -> ProfileSummary:
 
 def calibrate(paths: list[Path], request: CalibrationRequest) -> Calibration:
     """With no file, the profile is fitted again to what it holds."""
-    found = read_sources(paths, request.chip, request.chips, request.model)
+    found = read_sources(paths, request.chip, request.chips, request.model, request.weights)
     with _locked():
         path = _path(request.name)
         if not paths and not path.exists():
@@ -115,8 +116,8 @@ def calibrate(paths: list[Path], request: CalibrationRequest) -> Calibration:
         profile, gains, warnings = fitted(before.model_copy(update={"name": request.name}), found)
         write_text(path, profile_text(profile))
     warnings += [
-        f"On {gain.chip}, each run is predicted worse from the others ({gain.left_out:.1%}) than with no profile"
-        f" ({gain.before:.1%}). Add more, or run `chipwise profiles remove {profile.name}`."
+        f"On {gain.chip}, each run's {gain.what} is predicted worse from the others ({gain.left_out:.1%}) than with no"
+        f" profile ({gain.before:.1%}). Add more, or run `chipwise profiles remove {profile.name}`."
         for gain in gains
         if gain.left_out > gain.before + WORSE and any(gain.what in names for names in METRICS.values())
     ]

@@ -111,7 +111,7 @@ def _check_header(path: Path, header: list[str], required: Collection[str], opti
     for name in header:
         if name in known and header.count(name) > 1:
             raise InputError(f"{path} has the column {name} twice. Keep one.")
-        if name not in known and get_close_matches(name, absent, cutoff=0.8):
+        if name not in known and (get_close_matches(name, absent, cutoff=0.8) or sorted(name) in map(sorted, absent)):
             raise InputError(f"{path}: {unknown('column', name, absent)}")
     if missing := [name for name in required if name in absent]:
         raise InputError(f"{path} has no column {', '.join(missing)}. It needs {', '.join(required)}.")

@@ -112,3 +112,26 @@ def test_stored_files_of_format_1_open(home):
         (home / folder).mkdir(parents=True)
         (home / folder / name).write_text(text)
     assert chipwise.chips("x1").chips[0].usd_per_chip_hour == 0.5
+
+
+def test_no_column_of_a_price_file_is_dropped_in_silence(tmp_path):
+    def added(column):
+        (tmp_path / "p.csv").write_text(f"provider,chip,chips,usd_per_instance_hour,{column}\nours,h100,8,9,spot")
+        warnings = chipwise.add(tmp_path / "p.csv").warnings
+        return next(offer.plan for offer in all_offers() if offer.provider == "ours"), " ".join(warnings)
+
+    assert added("Pricing") == ("spot", "")
+    plan, warned = added("terms")
+    assert (plan, "terms" in warned, "replaces" in warned) == ("on-demand", True, True)
+    with pytest.raises(chipwise.InputError, match="plna"):
+        added("plna")
+
+
+def test_the_price_of_a_removed_chip_breaks_nothing(tmp_path, home):
+    figures = 'vendor="a"\narchitecture="systolic"\nflops_bf16="1 TFLOP/s"\nmemory="9 GB"\nmemory_bandwidth="1 TB/s"'
+    (tmp_path / "c.toml").write_text(f"[chips.acme-1]\n{figures}")
+    (tmp_path / "p.csv").write_text("provider,chip,chips,usd_per_instance_hour\nours,acme-1,1,2\nours,h100,8,9")
+    chipwise.add(tmp_path / "c.toml")
+    chipwise.add(tmp_path / "p.csv")
+    (home / "chips" / "c.toml").unlink()
+    assert [offer.chip for offer in all_offers() if offer.provider == "ours"] == ["h100-sxm"]

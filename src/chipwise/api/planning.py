@@ -152,9 +152,9 @@ def add(file: Source) -> Addition:
         from chipwise.measure.calibrate.storing import import_profile
 
         stored, found = import_profile(path)
-    else:
-        stored, found = add_file(path)
-    return Addition(str(stored), found)
+        return Addition(str(stored), found, [])
+    stored, found, warnings = add_file(path)
+    return Addition(str(stored), found, warnings)
 
 
 def assumptions() -> AssumptionList:

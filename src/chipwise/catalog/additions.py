@@ -13,8 +13,9 @@ from chipwise.tables import table_text
 FASTEST_GBPS = 1000  # for each chip: more than any listed offer has
 
 
-def add_file(path: Path) -> tuple[Path, list[str]]:
-    """Checks a file and keeps a copy in place of any of the same name. Gives the copy's path and the chips in it."""
+def add_file(path: Path) -> tuple[Path, list[str], list[str]]:
+    """Checks a file and keeps a copy in place of any of the same name. Gives its path, its chips and warnings."""
+    warnings = []
     if path.suffix.lower() == ".toml":
         chips = [chip.id for chip in read_chips(path)]
         text = read_text(path)
@@ -22,7 +23,9 @@ def add_file(path: Path) -> tuple[Path, list[str]]:
             text = f"format = {FORMAT}\n{text}"
         target = home() / "chips" / f"{path.stem.lstrip('.')}.toml"
     elif path.suffix.lower() in (".csv", ".tsv", ".txt"):
-        rows = read_prices(path)
+        rows, unread = read_prices(path)
+        known = ", ".join(PriceRow.model_fields)
+        warnings += [f"These columns were not read: {', '.join(map(shown, unread))}. Known are {known}."] * bool(unread)
         for row in rows:
             _check_slips(path, row)
         chips = [row.chip for row in rows]
@@ -31,8 +34,9 @@ def add_file(path: Path) -> tuple[Path, list[str]]:
         target = home() / "prices" / f"{path.stem.lstrip('.')}.csv"
     else:
         raise InputError(f"Cannot tell what {path} holds. Chips go in .toml, prices in .csv and a profile in .json.")
+    warnings += [f"It replaces all that was added as {target.name} before."] * target.exists()
     write_text(target, text)
-    return target, list(dict.fromkeys(chips))
+    return target, list(dict.fromkeys(chips)), warnings
 
 
 def _check_slips(path: Path, row: PriceRow) -> None:

@@ -19,8 +19,8 @@ from chipwise.catalog.skypilot_store import Price, fetched_path, read_fetched
 from chipwise.catalog.slices import listed_slices
 from chipwise.errors import InputError, shown
 from chipwise.inputs import Chips, Gbps, Input, choice, within
-from chipwise.store import shipped_rows, stored
-from chipwise.tables import read_table
+from chipwise.store import read_text, shipped_rows, stored
+from chipwise.tables import Rows, parse_table
 
 PLANS = ("on-demand", "capacity-block", "spot", "1-year", "3-year")
 read_plan = choice("pricing plan", PLANS, {"1yr": "1-year", "1y": "1-year", "3yr": "3-year", "3y": "3-year"})
@@ -109,17 +109,43 @@ class PriceRow(Input):
         return self
 
 
-def read_prices(path: Path) -> list[PriceRow]:
+_PRICE_SPELLINGS = dict.fromkeys(("pricing", "pricing_plan", "price_plan"), "plan")
+
+
+def _price_table(path: Path) -> tuple[dict[str, str], Rows]:
     required = [name for name, field in PriceRow.model_fields.items() if field.is_required()]
+    optional = [name for name in PriceRow.model_fields if name not in required]
+    return parse_table(path, read_text(path), required, optional, _PRICE_SPELLINGS)
+
+
+def _price_rows(path: Path, lines: Rows) -> list[PriceRow]:
     rows = []
-    for line, cells in read_table(path, required, [name for name in PriceRow.model_fields if name not in required]):
+    for line, cells in lines:
         try:
             rows.append(PriceRow.parse(cells))
         except InputError as error:
             raise InputError(f"{path}, line {line}: {error}") from None
-    if not rows:
-        raise InputError(f"{path} has a header and no prices. Add a row for each offer.")
     return rows
+
+
+def read_prices(path: Path) -> tuple[list[PriceRow], list[str]]:
+    """With the columns that were not read."""
+    header, lines = _price_table(path)
+    if not lines:
+        raise InputError(f"{path} has a header and no prices. Add a row for each offer.")
+    return _price_rows(path, lines), [name for name in header if name and name not in PriceRow.model_fields]
+
+
+def _stored_prices(path: Path) -> list[PriceRow]:
+    """The price of a chip that was removed since lies unused, until that chip is added again."""
+    return _price_rows(path, [line for line in _price_table(path)[1] if _is_chip(line[1].get("chip", ""))])
+
+
+def _is_chip(name: str) -> bool:
+    try:
+        return bool(find_chip(name))
+    except InputError:
+        return False
 
 
 def _users_offer(row: PriceRow) -> Offer:
@@ -231,7 +257,7 @@ def all_offers() -> list[Offer]:
     if os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises where the folder may not be read.
         status = path.stat()
         ours = _updated_offers(path, (status.st_ino, status.st_mtime_ns, status.st_size))
-    return [*ours, *(_users_offer(row) for file, _ in stored("prices", ".csv") for row in read_prices(file))]
+    return [*ours, *(_users_offer(row) for file, _ in stored("prices", ".csv") for row in _stored_prices(file))]
 
 
 def unbeaten(offers: Iterable[Offer]) -> list[Offer]:

@@ -114,7 +114,7 @@ def test_a_shape_too_large_to_step_says_so_and_its_answer_stays_small(line):
         ("matmul 0 2 3 --array 4", "m: must be from 1"),
         ("matmul 1 2 3 --array 4x4x4", "--array: '4x4x4' is not a shape"),
         ("matmul 1 2 3 --array 4 --dataflow xs", "Choose from ws, os, is"),
-        ("matmul 1 2 3 --chip v5e --dataflow os", "give --array 128x128"),
+        ("matmul 1 2 3 --chip v5e --dataflow os", "(--array 128x128)"),
         ("matmul 1 2 3 --chip h100 --dataflow ws", "only a systolic array"),
         ("matmul 1 2 3 --chip v5e --sparse", "--sparse: it is for a GPU"),
         ("matmul 1 2 3 --chip t4 --sparse", "no 2:4 instruction"),

@@ -137,7 +137,8 @@ def chip_arrays(chip: Chip, dataflow: str | None, operands: Format) -> ArrayTarg
         raise InputError(f"{chip.id} has no figure for its matrix_units. Try one array with --array {rows}x{columns}.")
     if dataflow == "os":
         raise InputError(
-            f"dataflow: a chip holds its weights (ws) or inputs (is). For os, give --array {rows}x{columns}."
+            f"dataflow: a chip holds its weights (ws) or inputs (is). For os, choose a textbook array"
+            f" (--array {rows}x{columns})."
         )
     flows = (dataflow,) if dataflow else ("ws", "is")
     return ArrayTarget(

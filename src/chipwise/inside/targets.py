@@ -22,7 +22,10 @@ from chipwise.layout.precision import own_format
 
 Target: TypeAlias = ArrayTarget | GpuTarget
 
-IDEAL = "Times at peak rates are ideals, not predictions: they leave out launch time, stalls and throttling."
+IDEAL = (
+    "Times are at peak rates, and are not predictions. They leave out launch time, stalls and throttling, and a"
+    " library may find a better tiling than the one shown."
+)
 _TEXTBOOK_WIDTHS = {"16bit": "bf16", "8bit": "fp8", "4bit": "mxfp4", "fp4": "mxfp4"}
 
 

@@ -25,6 +25,7 @@ from chipwise.predict.replay import Replay
 from chipwise.units import HOUR_S, MONTH_S, counted, duration
 
 ROOMIER = (1, 2, 4)  # times the smallest fleet, which are tried where the objective is speed
+NEARLY_IDLE = 0.2  # requests in flight on a replica, on average
 LAYOUTS_REPLAYED = 3  # at most, for one offer
 
 
@@ -193,6 +194,10 @@ class Sizing(Generic[AnyOption]):
             high = float(
                 max([math.ceil(stretched / fleet.unit) * fleet.unit, *fleet.fewest[np.isfinite(fleet.fewest)]])
             )
+        load = self.load * width / fleet.chips
+        in_flight = load * np.interp(load, self.replicas.load[fleet.layout], self.replicas.request_s[fleet.layout])
+        if self.open_loop and fleet.chips > fleet.unit and in_flight < NEARLY_IDLE:
+            notes.append("It meets the latency limits only when nearly idle. A looser limit may need far fewer chips.")
         if self.usd_a_chip_hour(offer) > offer.usd_per_chip_hour:
             term = duration(scalar(billed_s(offer, self.terms, self.terms.duration or 0)))
             notes.append(f"Its costs include all {term} of its commitment.")

@@ -163,7 +163,7 @@ def ownership(request: OwnershipRequest) -> Ownership:
     rent_usd = flexible.usd if flexible else None
     best = min((rent for rent in rents if rent.pricing != "spot"), key=lambda rent: rent.usd, default=None)
     renting = (
-        f"Renting costs {dollars(best.usd)} ({best.pricing} at {best.provider})"
+        f"The cheapest rent costs {dollars(best.usd)} ({best.pricing} at {best.provider})"
         if best
         else "No rent is known: give one with --price"
     )

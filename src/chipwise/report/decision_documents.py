@@ -46,7 +46,7 @@ def ownership_document(result: Ownership) -> Document:
         Tile(label, dollars(usd), note)
         for label, usd, note in (
             ("Owning", result.own_usd, f"{dollars(result.upfront_usd or 0)} up front"),
-            ("Renting", result.rent_usd, "with no commitment"),
+            ("Renting by the hour", result.rent_usd, "with no commitment"),
             ("An hour of an owned chip's work", result.own_usd_per_used_chip_hour, ""),
         )
         if usd

@@ -9,12 +9,17 @@ from chipwise.report.page import Bullets, Paragraph, Table
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # What starts emphasis, code, a link, a cell or mathematics. An underscore inside a word starts nothing.
 _MARKS = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=](?=[-+= ]|$)")
+_OUR_COMMAND = re.compile(r"(?<![`\\])(`chipwise [a-zA-Z -]+`)(?!`)")
 _NUMBERED = re.compile(r"^(\d+)([.)])(?= |$)")
 
 
 def _text(text: str) -> str:
     one_line = re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).strip()
-    escaped = _NUMBERED.sub(r"\1\\\2", _MARKS.sub(r"\\\g<0>", one_line))
+    return "".join(part if n % 2 else _escaped(part) for n, part in enumerate(_OUR_COMMAND.split(one_line)))
+
+
+def _escaped(text: str) -> str:
+    escaped = _NUMBERED.sub(r"\1\\\2", _MARKS.sub(r"\\\g<0>", text))
     return re.sub("[<>&]", lambda found: _ENTITIES[found[0]], escaped)
 
 

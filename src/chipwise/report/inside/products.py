@@ -48,7 +48,7 @@ def _figures(runs: Sequence[Run], **more: Callable[[Run], str]) -> Table:
         "cycles": lambda run: whole(run.cycles),
         **{label: share(name) for name, label in _SHARES.items()},
         **{f"traffic: {level}": traffic(level) for level in _LEVELS},
-        "cycles at the peak rate": lambda run: microseconds(run.compute_us),
+        "time of those cycles": lambda run: microseconds(run.compute_us),
         "main memory at its peak rate": lambda run: microseconds(run.memory_us),
     }
     return _side_by_side("", runs, rows | more)
@@ -155,8 +155,8 @@ def attention_page(result: AttentionExplanation, details: bool) -> Page:
         "plain, in all": lambda run: size(sum(run.plain_bytes.values())),
         "fused": lambda run: size(run.fused_bytes),
         "fused, with no cache": lambda run: size(run.fused_uncached_bytes),
-        "plain at the peak rate": lambda run: microseconds(run.plain_memory_us),
-        "fused at the peak rate": lambda run: microseconds(run.fused_memory_us),
+        "plain: time of that traffic": lambda run: microseconds(run.plain_memory_us),
+        "fused: time of that traffic": lambda run: microseconds(run.fused_memory_us),
     }
     products: dict[str, Callable[[AttentionRun], str]] = {
         "precision": lambda run: run.scores.precision,
@@ -164,7 +164,7 @@ def attention_page(result: AttentionExplanation, details: bool) -> Page:
         "QK^T: utilisation": lambda run: percent(run.scores.utilization),
         "times V: cycles": lambda run: whole(run.mix.cycles),
         "times V: utilisation": lambda run: percent(run.mix.utilization),
-        "both at the peak rate": lambda run: microseconds(
+        "time of all those cycles": lambda run: microseconds(
             run.scores.compute_us and run.mix.compute_us and run.scores.compute_us + run.mix.compute_us
         ),
     }
